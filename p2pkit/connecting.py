@@ -66,7 +66,7 @@ def open_real() -> Lab:
     from p2pkit.real.driver import Driver
     from p2pkit.real.lab import RealLab
 
-    lab = RealLab(Driver(), KitServices())
+    lab = RealLab(Driver())
     shares.require()
     return lab
 

@@ -104,7 +104,7 @@ class GpuPair:
 
 
 class Services(Protocol):
-    """What a Lab needs from the layers above it. It is pickled for each spawned process."""
+    """What a Lab needs from the layers above it."""
 
     def twin(self, machine: Machine, seed: int, hardware: Lab | None = None) -> CheckedLab:
         """A virtual Lab of this description. `hardware` is what its `real_gpu` gives."""

@@ -15,17 +15,7 @@ from typing import Any, Self
 import numpy as np
 
 from p2pkit.errors import KitError
-from p2pkit.lab import (
-    DISTURBED,
-    SPAWN_SECONDS,
-    Job,
-    Lab,
-    ScriptRun,
-    Services,
-    Tally,
-    Turn,
-    Unavailable,
-)
+from p2pkit.lab import DISTURBED, SPAWN_SECONDS, Job, Lab, ScriptRun, Tally, Turn, Unavailable
 from p2pkit.machine import Machine, record
 from p2pkit.machine.doctor.checkup import ProbeResult
 from p2pkit.real import advice, cpu, trials
@@ -48,12 +38,12 @@ class RealLab(Lab):
 
     virtual = False
 
-    def __init__(self, driver: Driver, services: Services, machine: Machine | None = None) -> None:
+    def __init__(self, driver: Driver, machine: Machine | None = None) -> None:
         if not driver.count():
             raise KitError(
                 "CUDA sees no GPU. Check CUDA_VISIBLE_DEVICES, or use a virtual machine."
             )
-        self.driver, self._services = driver, services
+        self.driver = driver
         self._nvml = Nvml.of(driver)
         self.uuids = self._nvml.uuids
         self.machine = machine or record.with_record(survey(driver, self._nvml), self.uuids)
@@ -70,11 +60,11 @@ class RealLab(Lab):
 
     def __reduce__(self) -> tuple[Any, ...]:
         known = {"closed": self.closed, "_compared": self._compared, "_hung": self._hung}
-        return methodcaller("_reopen", self._services, self.machine), (type(self),), known
+        return methodcaller("_reopen", self.machine), (type(self),), known
 
     @classmethod
-    def _reopen(cls, services: Services, machine: Machine) -> Self:
-        return cls(Driver(), services, machine)
+    def _reopen(cls, machine: Machine) -> Self:
+        return cls(Driver(), machine)
 
     @property
     def gpus(self) -> tuple[int, ...]:

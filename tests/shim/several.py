@@ -43,14 +43,13 @@ def install():
 
 
 def open_lab():
-    services = connecting.KitServices()
-    card = RealLab(Driver(), services).machine.gpu(0)
+    card = RealLab(Driver()).machine.gpu(0)
     gpus = tuple(dataclasses.replace(card, index=index) for index in range(COUNT))
     pairs = (
         machine.Pair(p.src, p.dst, p.link, p.peer_access, p.native_atomics) for p in WIRING.pairs
     )
     name = f"one {card.name} posing as {COUNT}"
-    return ShimLab._reopen(services, machine.Machine(name, gpus, tuple(pairs), origin="measured"))
+    return ShimLab._reopen(machine.Machine(name, gpus, tuple(pairs), origin="measured"))
 
 
 class ShimDriver(Driver):
@@ -72,11 +71,11 @@ class ShimDriver(Driver):
 
 class ShimLab(RealLab):
     @classmethod
-    def _reopen(cls, services, described):
+    def _reopen(cls, described):
         install()
         cupy.cuda.set_allocator(lambda size: pools[here.device].malloc(size))
         cupy.ndarray.device = property(device_of)
-        lab = cls(ShimDriver(), services, described)
+        lab = cls(ShimDriver(), described)
         lab.cp = cp
         return lab
 

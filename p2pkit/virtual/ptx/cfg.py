@@ -177,6 +177,17 @@ class ControlFlowGraph:
         edges = [[to for to in each if not certain >> to & 1] for each in self.successors]
         return reachable(edges[index], edges)
 
+    @cached_property
+    def guarded_by_thread(self) -> list[set[int]]:
+        """For each branch that tests threadIdx, the blocks that run or not according to it."""
+        steps = [step for step in self.places if not hasattr(step, "address")]
+        by_thread = self.tainted([], steps, ("tid_x", "tid_y", "tid_z", "laneid", "warpid"))
+        return [
+            self.guarded_by(index)
+            for index, block in enumerate(self.blocks)
+            if self.uses(block.end) & by_thread
+        ]
+
     def used_by(self, steps: Iterable[Any]) -> Registers:
         return frozenset().union(*map(self.uses, steps))
 

@@ -146,17 +146,10 @@ def _side(launch: KernelOperation, first: Any, second: Any, flag: InstructionSit
 
 def _is_left_to_some(launch: KernelOperation, flag: InstructionSite, access: Any) -> bool:
     """Whether a test of threadIdx lets a thread make the access and skip the flag."""
-    graph = launch.analysis.graph
-    if launch.block_size == 1:
-        return False
-    steps = [step for step in graph.places if not hasattr(step, "address")]
-    by_thread = graph.tainted([], steps, ("tid_x", "tid_y", "tid_z", "laneid", "warpid"))
-    for index, block in enumerate(graph.blocks):
-        if graph.uses(block.end) & by_thread:
-            guarded = graph.guarded_by(index)
-            if flag.instruction.block in guarded and access.instruction.block not in guarded:
-                return True
-    return False
+    return launch.block_size > 1 and any(
+        flag.instruction.block in guarded and access.instruction.block not in guarded
+        for guarded in launch.analysis.graph.guarded_by_thread
+    )
 
 
 def too_narrow(sites: Iterable[AccessSite], race: Race) -> list[AccessSite]:
